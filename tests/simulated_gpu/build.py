@@ -101,7 +101,8 @@ def _rules(flavour):
         sources = [HERE / "cupti_double.cpp"]
         if release in RELEASES_WITH_COUNTERS:
             _link_catalogue(double.parent)
-            sources.append(HERE / "counters.cpp")
+            parts = ("counters", "range_profiler", "pc_sampling", "pm_sampling")
+            sources += [HERE / f"{part}.cpp" for part in parts]
             flags.append(f'-DSIMULATED_CATALOGUE="{CATALOGUE_SDK.library}"')
         yield double, sources, SDKS[release], flags, []
     other = flavour.program("other_client.so")
