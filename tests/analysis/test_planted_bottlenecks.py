@@ -124,3 +124,22 @@ train(list(range(12)), "repaired")
     # Importing torch takes longer than the loop, and is told apart from it.
     assert planted.cpu.run.start_up["library_loading"] > 0.5 * planted.cpu.run.phases["start_up"]
     assert "data-loader" not in [found.id for found in report.explain(step="repaired").findings]
+
+
+@pytest.mark.timing
+def test_workers_that_keep_up_today_limit_what_a_fix_gains(workspace):
+    script = workspace.script("""\
+import time, nvtx, torch
+def decode(numbers):
+    time.sleep(0.06)
+    return numbers
+for workers in (1, 2):
+    for _ in torch.utils.data.DataLoader(range(24), num_workers=workers, collate_fn=decode):
+        with nvtx.annotate(f"with {'one' if workers == 1 else 'two'}"):
+            time.sleep(0.1)
+""")
+    report = workspace.profile("--sampling-frequency=200", PYTHON, script).report
+    for step, batch_ns in (("with one", 60e6), ("with two", 30e6)):
+        prediction = report.whatif(without="host-sleep", step=step)
+        assert prediction.predicted_step_ns == pytest.approx(batch_ns, rel=0.25), str(prediction)
+        assert "workers would then set the pace" in str(prediction)

@@ -8,8 +8,8 @@ import numpy as np
 from gpulens.analysis.spans import Spans
 from gpulens.analysis.timeline.device_timeline import DeviceTimeline
 from gpulens.analysis.timeline.steps import Steps
-from gpulens.analysis.timeline.vocabulary import Doing, doing_in_os_call
 from gpulens.analysis.whatif.changes import FIXES, speed_up
+from gpulens.analysis.whatif.loader import loader_floor
 from gpulens.analysis.whatif.model import Model, build_model
 from gpulens.analysis.whatif.scenario import Scenario
 from gpulens.errors import GpulensError
@@ -20,8 +20,6 @@ _MAX_ERROR, _MAX_LACKING_SHARE = 0.05, 0.02
 # The steps that are replayed hold about this much work, and more if they are unlike the others.
 _WORK_BUDGETS = (10_000, 300_000)
 _MAX_STEPS_WITHOUT_WORK = 2000
-_MIN_STARVED_SHARE, _MIN_STARVED_NS = 0.05, 300_000
-_LOADER_FLOOR = "The thread waits for the loader's workers, so they set the pace."
 
 
 class CannotReplayError(GpulensError):
@@ -35,7 +33,8 @@ class Predictor:
         self.model = build_model(timeline, steps, *_chosen_edges(timeline, steps))
         _check_launches(self.model)
         self.unit, self.measured_ns = steps.unit, round(steps.steady.total_ns / steps.count)
-        self.replayed_ns = self.step_ns(Scenario(self.model))
+        self._unchanged_ns = Scenario(self.model).replay()[0]
+        self.replayed_ns = self.per_step_ns(self._unchanged_ns)
         if abs(self.replayed_ns - self.measured_ns) > _MAX_ERROR * self.measured_ns:
             error = percent_text(abs(self.replayed_ns / self.measured_ns - 1))
             raise CannotReplayError(
@@ -50,8 +49,9 @@ class Predictor:
         scenario, without = Scenario(self.model), list(dict.fromkeys(without))
         scenario.assumptions += [FIXES[cause_id](scenario) for cause_id in without]
         scenario.assumptions += [speed_up(scenario, *item) for item in (factors or {}).items()]
-        if "data-loader" not in without and self._is_starved:
-            scenario.floors_ns[_LOADER_FLOOR] = Scenario(self.model).replay()[0]
+        if "data-loader" not in without and self._loader_floor:
+            reason, share = self._loader_floor
+            scenario.floors_ns[reason] = round(share * self._unchanged_ns)
         return scenario
 
     def step_ns(self, scenario: Scenario) -> int:
@@ -62,21 +62,8 @@ class Predictor:
         return round(length_ns * self.measured_ns / self.model.done.total_ns)
 
     @cached_property
-    def _is_starved(self) -> bool:
-        timeline, launched = self.model.timeline, self.model.launched
-        thread, threads, capture = timeline.thread, timeline.threads, timeline.capture
-        assert thread
-        if not (loading := threads.split(thread, launched).get(Doing.DATA_LOADER)):
-            return False
-        calls = capture.events("os_calls", thread)
-        blocked = calls.spans_where(
-            capture.source.by_name(calls.names, doing_in_os_call) == Doing.WAITING
-        )
-        # Even a short wait in most steps shows that no batch is ever ready ahead of time.
-        if 2 * ((loading & blocked).lengths_ns > _MIN_STARVED_NS).sum() > self.model.steps:
-            return True
-        blocked = blocked or threads.ranges(thread, "_MultiProcessingDataLoaderIter")
-        return (loading & blocked).total_ns > _MIN_STARVED_SHARE * launched.total_ns
+    def _loader_floor(self) -> tuple[str, float] | None:
+        return loader_floor(self.model)
 
 
 def _sound_steps(timeline: DeviceTimeline) -> Steps:
