@@ -187,9 +187,10 @@ def source(view: View, output: TextIO) -> None:
         if code.instructions:
             has_any = True
             total = sum(spot.stalls.total() for spot in code.instructions)
-            _write(output, [_title(kernel), *_hotspots("line", code.lines, total)])
-            _write(output, [*_hotspots("instruction", code.instructions, total)])
-            _write(output, [*(f"  {note}" for note in code.notes), ""])
+            # The notes come first, since they say why a column below is empty.
+            _write(output, [_title(kernel), *(f"  {note}" for note in code.notes)])
+            _write(output, [*_hotspots("line", code.lines, total)])
+            _write(output, [*_hotspots("instruction", code.instructions, total), ""])
     if not has_any:
         _write(output, ["No launch has PC samples. Measure with `--section SourceCounters`."])
 
