@@ -50,7 +50,7 @@ def churn(scratch: Path) -> Iterator[Result]:
     with gpulens.open(scratch / "keep-last.gpulens") as opened:
         [(requests, whole)] = opened.sql(_WHOLE_REQUESTS).rows
     yield Result(
-        "Its last second's requests with their name, stack, thread name and process",
+        "Flight recorder, the last second's requests with their name, stack, thread and process",
         100 * whole / requests,
         "%",
         at_least=100,
