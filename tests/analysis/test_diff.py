@@ -144,6 +144,19 @@ def test_unlike_captures_are_inconclusive(compare, tmp_path):
     assert "cpu has no GPU work" in gpulens.diff(tmp_path / "a", on_cpu).summary
 
 
+def test_another_program_is_never_faster():
+    resnet = capture("kineto/resnet50-tb-plugin/worker0.1623143089861.*")
+    transformer = capture("nsys-sqlite/nccl-2gpu-before*/*")
+    diff = gpulens.diff(resnet, transformer)
+    assert diff.change_percent < -50
+    assert diff.verdict == "inconclusive"
+    assert "may hold different work" in diff.summary
+
+
+def test_marked_steps_are_compared_whatever_their_kernels(compare):
+    assert compare({}, {"kernels": {"fused": MS}}).verdict == "faster"
+
+
 def test_the_command_as_a_gate(workspace):
     name = "a|b`<script>"
     old = training_run(workspace.folder / "old", kernels=MODEL | {name: 5 * MS})

@@ -46,6 +46,7 @@ _CUT_NOTE = "Of a capture with millions of events, only a stretch in the middle 
 # Steps found in different ways count as the same if they hold about as many calls.
 _LIKE_STEPS = 1.5
 _LIKE_COUNTS = 1.1
+_MAX_UNSHARED = 0.5
 _OUTLIER, _UNDISTURBED_QUANTILE = 1.2, 0.1
 
 
@@ -96,6 +97,11 @@ def compare(
     ]
     sides = _side(old[0], pair.old, 1), _side(new[0], pair.new, pair.scale)
     verdict, deciding, summary = _judge(basis, pair, pace, changes, sides)
+    is_unit_unsure = basis == "capture" or pair.unit == "round"
+    if verdict != "inconclusive" and is_unit_unsure and _unshared_share(pair) > _MAX_UNSHARED:
+        # As with counters, a gate still fails on the time alone.
+        verdict = verdict if verdict == "slower" else "inconclusive"
+        summary += " Most of their calls differ, so the captures may hold different work."
     if is_cut and basis == "capture":
         verdict = "inconclusive"
         summary = "The captures are too long to compare whole, and have no common steps."
@@ -198,6 +204,17 @@ def _pair(
 def _count_ratios(pair: Pair) -> np.ndarray:
     shared = [key for key in pair.old.series if key in pair.new.series]
     return np.array([pair.new.calls(key) / pair.old.calls(key) for key in shared])
+
+
+def _unshared_share(pair: Pair) -> float:
+    """Returns the share of the time in calls that only one side has."""
+    times_ns = [
+        (int(series.durations_ns.sum()), key in other.series)
+        for side, other in ((pair.old, pair.new), (pair.new, pair.old))
+        for key, series in side.series.items()
+    ]
+    unshared_ns = sum(time_ns for time_ns, is_shared in times_ns if not is_shared)
+    return unshared_ns / max(sum(time_ns for time_ns, _ in times_ns), 1)
 
 
 def _pace(pair: Pair, old_ns: float) -> Shift:
