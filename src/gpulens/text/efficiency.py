@@ -31,7 +31,7 @@ def efficiency_lines(device: DeviceTime) -> Iterator[str]:
             yield from wrapped(
                 "Roofline  ",
                 f"{shortened(rate.name, 40)} {_first_shapes(rate.shapes)}{module} is "
-                f"the furthest above it, by {excess}{f' a {steps.unit}' if steps else ''}, at "
+                f"the furthest from it, by {excess}{f' a {steps.unit}' if steps else ''}, at "
                 f"{percent_text(rate.share_of_peak)} of the {rate.bound} peak.",
             )
 

@@ -66,7 +66,7 @@ def slow_steps(case: Case) -> Iterator[Suspect]:
         f"{counted(int(is_slow.sum()), 'step')} of {len(is_slow):,} took far longer than the rest, "
         f"with the extra time in {grown}.",
         evidence=f"Up to {duration_text(durations_ns.max())} against the usual "
-        f"{duration_text(usual_ns)}, from "
+        f"{duration_text(usual_ns)}, starting at "
         f"{listed([duration_text(time_ns) for time_ns in edges_ns[by_length]], 3)}.",
     )
     yield Suspect(found, cost_ns, "a few slow steps", probes)

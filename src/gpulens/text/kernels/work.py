@@ -7,7 +7,7 @@ from gpulens.gpu.metrics.work import Amount, Work, precision_label
 from gpulens.wording import percent_text, quantity_text
 
 _MIN_SHARE = 0.01
-_LEVELS = {"dram": "DRAM", "l2": "L2", "l1": "L1"}
+_LEVELS = {"dram": "DRAM", "l2": "L2", "l1": "L1 (global, local)"}
 
 
 def work_sentences(work: Work) -> Iterator[str]:
