@@ -153,6 +153,12 @@ def test_another_program_is_never_faster():
     assert "may hold different work" in diff.summary
 
 
+def test_copies_do_not_make_two_programs_alike():
+    resnet = capture("kineto/resnet50-tb-plugin/worker0.1623212756351.*")
+    diff = gpulens.diff(capture("nsys-sqlite/h100*/*"), resnet)
+    assert "may hold different work" in diff.summary
+
+
 def test_marked_steps_are_compared_whatever_their_kernels(compare):
     assert compare({}, {"kernels": {"fused": MS}}).verdict == "faster"
 

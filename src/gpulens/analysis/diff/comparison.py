@@ -212,6 +212,8 @@ def _unshared_share(pair: Pair) -> float:
         (int(series.durations_ns.sum()), key in other.series)
         for side, other in ((pair.old, pair.new), (pair.new, pair.old))
         for key, series in side.series.items()
+        # Copies have the same names in every program.
+        if series.category != "memory"
     ]
     unshared_ns = sum(time_ns for time_ns, is_shared in times_ns if not is_shared)
     return unshared_ns / max(sum(time_ns for time_ns, _ in times_ns), 1)
