@@ -188,6 +188,23 @@ def test_traced_python_calls_give_the_line_and_the_waits(tmp_path):
     ]
 
 
+@pytest.mark.parametrize("usual_ms", [0, 20])
+def test_slow_steps_take_only_their_extra_time_from_its_cause(tmp_path, usual_ms):
+    steps, calls, start = [], [], 0
+    for n in range(12):
+        sleep_ms = usual_ms + (60 if n in (5, 8) else 0)
+        end = start + (10 + sleep_ms) * MS
+        steps.append(nvtx_range("step", start, end))
+        calls.append(event("serve.py(4): answer", start, start + 10 * MS, tid=1))
+        if sleep_ms:
+            calls.append(event("<built-in function sleep>", start + 10 * MS, end, tid=1))
+        start = end
+    path = write_report(tmp_path / "r", nvtx_ranges=steps, python_calls=calls)
+    costs_ns = {found.id: found.cost_ns for found in explained(path, step="step").findings}
+    assert costs_ns["slow-steps"] == 120 * MS
+    assert costs_ns.get("host-sleep", 0) == 12 * usual_ms * MS
+
+
 def test_event_timing_is_labelled(tmp_path):
     explanation = explained(training_run(tmp_path / "r", timing_source="events"))
     assert explanation.devices[0].timed_by_events

@@ -9,6 +9,7 @@ from gpulens.analysis.explain.case import Case, Loss, Suspect
 from gpulens.analysis.spans import Spans
 from gpulens.analysis.timeline.places import probe_work
 from gpulens.analysis.timeline.vocabulary import OWN_CODE, START_UP, Doing, Part, label_of
+from gpulens.columns import Array
 from gpulens.findings.catalogue import finding
 from gpulens.wording import counted, duration_text, listed
 
@@ -20,6 +21,16 @@ _MAX_SLOW_SHARE = 0.25
 _MIN_INFERRED_STEP_NS = 1_000_000
 #: These causes have their own findings with better advice, even if they occur rarely.
 _REPORTED_ELSEWHERE = (Doing.DATA_LOADER, Doing.IO, Doing.GIL, Doing.DESCHEDULED, *START_UP)
+
+
+def _beyond_usual(spans: Spans, edges_ns: Array) -> Spans:
+    """Returns what is left of the spans in each step once the median step's amount has passed."""
+    if not spans:
+        return spans
+    before_ns = spans.before_ns(edges_ns)
+    usual_ns = int(np.median(np.diff(before_ns)))
+    starts_ns = np.maximum(spans.time_after(before_ns[:-1] + usual_ns), edges_ns[:-1])
+    return spans & Spans.of(starts_ns, edges_ns[1:])
 
 
 def slow_steps(case: Case) -> Iterator[Suspect]:
@@ -54,8 +65,9 @@ def slow_steps(case: Case) -> Iterator[Suspect]:
         weights = slow.overlap_ns(work.starts, work.ends)
         grown, probes = part.name.lower(), partial(probe_work, case.capture, work, weights)
     else:
-        loss = case.loss(*(OWN_CODE if doing in OWN_CODE else [doing])) & slow
-        case.claim(loss.spans)
+        in_any_step = case.loss(*(OWN_CODE if doing in OWN_CODE else [doing]))
+        case.claim(_beyond_usual(in_any_step.spans, edges_ns) & slow)
+        loss = in_any_step & slow
         grown, probes = (
             label_of(doing.key),
             partial(case.probe_code if doing in OWN_CODE else Loss.probes, loss),
