@@ -157,20 +157,22 @@ uint32_t release(CUdeviceptr address) {
     return change_memory(Work::Release, address, bytes, memory);
 }
 
+void wait_until(int64_t time_ns) {
+    for (int64_t left_ns; (left_ns = time_ns - cupti_now_ns()) >= 0;) {
+        if (left_ns > 200'000) usleep(std::min<int64_t>(left_ns / 2000, 100'000));
+    }
+}
+
 void report_unified(uint32_t counter, CUdeviceptr address, uint64_t value, uint8_t flags) {
-    Work event{Work::Unified, cupti_now_ns() - kWorkNs};
+    Work event{Work::Unified, cupti_now_ns()};
     event.end_ns = event.start_ns + kWorkNs;
+    // Otherwise a fast machine would overlap the events, and they would cost less.
+    wait_until(event.end_ns);
     event.detail = counter;
     event.address = address;
     event.bytes = value;
     event.source_memory = flags;
     report(event);
-}
-
-void wait_until(int64_t time_ns) {
-    for (int64_t left_ns; (left_ns = time_ns - cupti_now_ns()) >= 0;) {
-        if (left_ns > 200'000) usleep(std::min<int64_t>(left_ns / 2000, 100'000));
-    }
 }
 
 uint32_t synchronize(uint32_t kind, uint32_t stream, int64_t until_ns) {
