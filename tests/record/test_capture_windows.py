@@ -194,11 +194,11 @@ def test_the_profiler_api_triggers_where_cuda_is_not_traced(plain):
 
 def test_delay_and_duration(plain):
     run = plain.gpu("init push=early pop serve=never", flags=("--delay=0.7", "--duration=500ms"))
-    first_ns, last_ns, launches = run.rows(
-        "SELECT min(start_ns), max(start_ns), count(*) FROM api_calls WHERE launch NOT NULL"
+    first_ns, last_ns = run.rows(
+        "SELECT min(start_ns), max(start_ns) FROM api_calls WHERE launch NOT NULL"
     )[0]
     assert 0 <= first_ns < 400_000_000 < last_ns < 1_000_000_000
-    assert run.count("kernels") == launches
+    assert run.unpaired_in_window == []
     assert run.rows("SELECT DISTINCT name FROM nvtx_ranges") == [("request",)]
     assert run.value("SELECT start_ns FROM processes") < -600_000_000
     assert run.problems == []

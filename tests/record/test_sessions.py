@@ -88,7 +88,8 @@ def test_a_server_is_captured_twice_and_then_killed(plain):
         )
         assert f"Wrote {name}.gpulens" in run.stderr
         assert "demo::scale" in run.stdout
-        assert run.count("kernels") == run.count("api_calls WHERE launch NOT NULL") > 10
+        assert run.count("kernels") > 10
+        assert run.unpaired_in_window == []
         assert (run.rows("SELECT pid FROM processes"), run.problems) == ([(listed["pid"],)], [])
     os.kill(listed["pid"], signal.SIGKILL)
     assert workspace.finish(server).status == 128 + signal.SIGKILL

@@ -35,6 +35,17 @@ class Run:
         [(value,)] = self.rows(query, *parameters)
         return value
 
+    @property
+    def unpaired_in_window(self):
+        """Kernels and launches without each other, but for those that the window's edges cut."""
+        return self.rows(
+            """SELECT correlation_id FROM kernels k
+            FULL JOIN (FROM api_calls WHERE launch NOT NULL) c USING (correlation_id)
+            QUALIFY k.start_ns IS NULL OR c.start_ns IS NULL
+                AND correlation_id NOT IN (min(correlation_id) OVER (), max(correlation_id) OVER ())
+            """
+        )
+
     def count(self, view):
         return self.value(f"SELECT count(*) FROM {view}")
 
