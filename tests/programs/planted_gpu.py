@@ -77,6 +77,8 @@ def updating_each_weight(is_repaired):
         if is_repaired:
             cuda.cuGraphLaunch(graph, stream)
         for _ in range(0 if is_repaired else 200):
+            # A framework's dispatch. Without it a fast machine keeps the GPU busy.
+            think(0.02)
             cuda.cuLaunchKernel(*update)  # small-kernels
 
 
