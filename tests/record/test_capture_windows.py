@@ -192,6 +192,7 @@ def test_the_profiler_api_triggers_where_cuda_is_not_traced(plain):
     )
 
 
+@pytest.mark.timing
 def test_delay_and_duration(plain):
     run = plain.gpu("init push=early pop serve=never", flags=("--delay=0.7", "--duration=500ms"))
     first_ns, last_ns = run.rows(
