@@ -143,3 +143,4 @@ for workers in (1, 2):
         prediction = report.whatif(without="host-sleep", step=step)
         assert prediction.predicted_step_ns == pytest.approx(batch_ns, rel=0.25), str(prediction)
         assert "workers would then set the pace" in str(prediction)
+        assert [part.kind for part in prediction.critical_path] == ["loader workers"]

@@ -9,9 +9,12 @@ import gpulens
 from gpulens.analysis.scope import Scope
 from gpulens.analysis.timeline.capture import LoadedCapture
 from gpulens.analysis.timeline.device_timeline import find_timelines
+from gpulens.analysis.whatif.critical_path import path_legs
 from gpulens.analysis.whatif.graph import Role
+from gpulens.analysis.whatif.prediction import predict
 from gpulens.analysis.whatif.predictor import Predictor
 from gpulens.analysis.whatif.scenario import Scenario
+from gpulens.text.whatif import path_totals
 from tests.support.built_reports import event, launch, nvtx_range, write_report
 from tests.support.made_up_runs import MS, kernel
 from tests.support.requirements import capture
@@ -81,6 +84,10 @@ def recorded(path, step, **changes):
     return gpulens.open(write_report(path, **program.tables))
 
 
+def path_kinds(prediction):
+    return dict(path_totals(prediction)[0])
+
+
 def loading(program, loader_ms=6, gemm_ms=8, syncs=True):
     program.host("load_batch", loader_ms)
     program.host("prepare", 3)
@@ -140,6 +147,20 @@ def test_pinned_and_overlapped_copies(tmp_path):
     steps_ns = [pinned.measured_step_ns, pinned.predicted_step_ns, both.predicted_step_ns]
     assert steps_ns == pytest.approx([9 * MS, 6 * MS, 4 * MS], rel=0.03)
     assert "The copies alone take that long." in both.assumptions
+    assert path_kinds(both) == {"copies": pytest.approx(4 * MS, rel=0.03)}
+
+
+@pytest.mark.parametrize(("factor", "step_ms", "kind"), [(2, 6, "communication"), (6, 4, "GEMM")])
+def test_overlapped_collectives_can_be_sped_up_too(tmp_path, factor, step_ms, kind):
+    def step(program):
+        program.run(GEMM, 4)
+        program.run(ALL_REDUCE, 12)
+        program.sync()
+
+    with recorded(tmp_path / "r", step) as report:
+        result = report.whatif(without="exposed-communication", speed_up={"nccl*": factor})
+    assert result.predicted_step_ns == pytest.approx(step_ms * MS, rel=0.02)
+    assert path_kinds(result)[kind] == pytest.approx(step_ms * MS, rel=0.02)
 
 
 def two_ranks(path):
@@ -247,7 +268,7 @@ def test_the_replay_changes_without_each_kind_of_edge(tmp_path, role):
         model = Predictor(timeline).model
     whole, cut = Scenario(model), Scenario(model)
     cut.is_kept = np.asarray(cut.edges.roles != role)
-    assert cut.replay()[0] < 0.96 * whole.replay()[0]
+    assert cut.length_ns() < 0.96 * whole.length_ns()
 
 
 def test_a_wait_that_nothing_explains_is_refused(tmp_path):
@@ -279,7 +300,11 @@ def test_workers_that_cannot_keep_up_set_the_pace(tmp_path):
         loading(program, loader_ms=0)
         program.mark_step(start_ns)
     with gpulens.open(write_report(tmp_path / "r", **program.tables)) as report:
-        assert report.whatif(speed_up={"gemm": 2}).verdict.endswith("would gain nothing.")
+        result = report.whatif(speed_up={"gemm": 2})
+        _, scenario = predict(report._store, Scope(), (), None, None, ())
+    assert result.verdict.endswith("would gain nothing.")
+    assert path_kinds(result) == {"loader workers": pytest.approx(16 * MS, rel=0.01)}
+    assert {leg.end_ns - leg.start_ns for leg in path_legs(scenario)} == {5 * MS}
 
 
 def test_the_profilers_recorded_work_is_taken_out(tmp_path):
@@ -318,6 +343,15 @@ def test_a_published_capture(pattern):
     assert result.replayed_step_ns == pytest.approx(result.measured_step_ns, rel=0.02)
     path_ns = sum(part.ns_per_step for part in result.critical_path)
     assert path_ns == pytest.approx(result.predicted_step_ns, rel=0.01)
+
+
+def test_with_fast_kernels_the_path_is_the_threads_own_time():
+    with gpulens.open(capture("kineto/vllm-piecewise/*.gz")) as report:
+        result = report.whatif(speed_up={"*": 10})
+    kinds = path_kinds(result)
+    assert sum(kinds.values()) == pytest.approx(result.predicted_step_ns, rel=0.001)
+    assert ("GEMM" in kinds, max(kinds, key=kinds.get)) == (False, "host code")
+    assert "The thread's own code and calls alone take that long." in result.assumptions
 
 
 def test_the_command_and_the_line_on_the_critical_path(workspace):

@@ -14,7 +14,7 @@ from gpulens.analysis.timeline.vocabulary import LOADING_CODE, OWN_CODE, Doing, 
 from gpulens.analysis.whatif.graph import Role
 from gpulens.analysis.whatif.levelling import level_ranks
 from gpulens.analysis.whatif.process import Process
-from gpulens.analysis.whatif.scenario import Choice, Scenario
+from gpulens.analysis.whatif.scenario import Choice, Floor, Scenario
 from gpulens.columns import NONE, Array
 from gpulens.errors import GpulensError
 from gpulens.gpu.categories import all_categories
@@ -134,11 +134,12 @@ def _overlapped(part: Part, what: str, scenario: Scenario) -> str:
     own, runs = scenario.model.processes[0], scenario.chosen((Role.RUN,), is_chosen)
     scenario.limit(runs, 0)
     scenario.is_kept &= ~scenario.chosen((Role.PEER,), is_chosen)
-    work = own.work[is_chosen(own)]
+    edges, rows = scenario.edges, np.flatnonzero(is_chosen(own))
     # Copies in different directions can overlap each other.
-    kinds = groups(work.names).values() if part == Part.MEMORY else [np.arange(len(work))]
-    busy_ns = max(((work[rows].spans & scenario.model.done).total_ns for rows in kinds), default=0)
-    scenario.floors_ns[f"The {what} alone take that long."] = busy_ns
+    for at in groups(own.work.names[rows] * (part == Part.MEMORY)).values():
+        busy_ns = (own.work[rows[at]].spans & scenario.model.done).total_ns
+        is_part = runs & (edges.processes == 0) & np.isin(edges.owners, rows[at])
+        scenario.floors.append(Floor(f"The {what} alone take that long.", busy_ns, is_part))
     return f"Nothing waits for the {what}, which run beside the other work."
 
 

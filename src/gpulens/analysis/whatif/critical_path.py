@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpulens.analysis.spans import Spans
+from gpulens.analysis.spans import NEVER, Spans
 from gpulens.analysis.timeline.events import groups
 from gpulens.analysis.timeline.places import Places, Probes, probe_code, probe_spans, probe_work
-from gpulens.analysis.timeline.vocabulary import OWN_CODE, Part, label_of
+from gpulens.analysis.timeline.vocabulary import OWN_CODE, Doing, Part, label_of
 from gpulens.analysis.whatif.graph import Role
+from gpulens.analysis.whatif.model import Model
 from gpulens.analysis.whatif.predictor import Predictor
 from gpulens.analysis.whatif.results import PathPart
 from gpulens.analysis.whatif.scenario import HOST_ROLES, Scenario
@@ -19,19 +20,46 @@ from gpulens.gpu.categories import OTHER, all_categories, category_label
 from gpulens.report.frames import Frame
 
 _Piece = tuple[str, float, Probes | None]
+# The chain leaves out delays that nothing explains, so a floor may top it by a little.
+_MIN_FLOOR_EXCESS = 0.01
 
 
-def critical_path(predictor: Predictor, scenario: Scenario) -> list[PathPart]:
-    graph, edges = scenario.model.graph, scenario.edges
-    _, times_ns, lags_ns = scenario.replay()
-    path = graph.critical_edges(times_ns, lags_ns, scenario.is_kept, scenario.model.end)
-    on_path_ns = np.zeros(len(lags_ns))
-    on_path_ns[path] = times_ns[edges.targets[path]] - np.maximum(
-        times_ns[edges.sources[path]], graph.start_ns
-    )
-    gaps_ns = on_path_ns[~np.isin(edges.roles, (*HOST_ROLES, Role.RUN))].sum()
+class CriticalPath:
+    """The longest chain of edges or, where a floor sets the length instead, that floor's work."""
+
+    def __init__(self, scenario: Scenario) -> None:
+        self.scenario, graph, edges = scenario, scenario.model.graph, scenario.edges
+        chain_ns, times_ns, lags_ns = scenario.replay()
+        floor = scenario.highest_floor(lags_ns)
+        # Workers that starve the thread today set the pace, though the chain is as long.
+        excess = 0 if floor.is_part is None else _MIN_FLOOR_EXCESS
+        self.floor = floor if floor.length_ns >= (1 + excess) * chain_ns else None
+        #: The edges on the path, in their order, and the time that each edge has on it.
+        self.rows = np.zeros(0, np.intp)
+        self.times_ns = np.zeros(len(lags_ns))
+        if not self.floor:
+            rows = graph.critical_edges(times_ns, lags_ns, scenario.is_kept, scenario.model.end)
+            self.rows = rows[::-1]
+            starts_ns = np.maximum(times_ns[edges.sources[rows]], graph.start_ns)
+            self.times_ns[rows] = times_ns[edges.targets[rows]] - starts_ns
+        elif floor.is_part is not None:
+            rows = np.flatnonzero(floor.is_part)
+            self.rows = rows[np.argsort(graph.measured_ns[edges.targets[rows]], kind="stable")]
+            # Work that nothing waits for has lost its lag, and still takes its time.
+            own_ns = np.where(edges.roles == Role.RUN, edges.lags_ns / scenario.factors, lags_ns)
+            self.times_ns[rows] = own_ns[rows] * floor.length_ns / max(own_ns[rows].sum(), 1)
+
+    @property
+    def workers_ns(self) -> int:
+        """The length that a loader's workers set, or 0 where they set none."""
+        return self.floor.length_ns if self.floor and self.floor.is_part is None else 0
+
+
+def path_parts(predictor: Predictor, path: CriticalPath) -> list[PathPart]:
+    scenario, on_path_ns = path.scenario, path.times_ns
+    gaps_ns = on_path_ns[~np.isin(scenario.edges.roles, (*HOST_ROLES, Role.RUN))].sum()
     pieces = [*_work(scenario, on_path_ns), *_host(scenario, on_path_ns)]
-    pieces.append(("starting GPU work", gaps_ns, None))
+    pieces += [("starting GPU work", gaps_ns, None), ("loader workers", path.workers_ns, None)]
     places, totals_ns = Places(scenario.model.timeline.capture), Counter[tuple[str, Frame]]()
     for kind, length_ns, probes in pieces:
         lines = places.lines_of(probes)
@@ -66,10 +94,9 @@ class Leg(NamedTuple):
 def path_legs(scenario: Scenario) -> list[Leg]:
     """Returns where the critical path runs, in its order."""
     model, edges = scenario.model, scenario.edges
-    _, times_ns, lags_ns = scenario.replay()
-    path = model.graph.critical_edges(times_ns, lags_ns, scenario.is_kept, model.end)[::-1]
-    legs: list[Leg] = []
-    for edge in path[np.isin(edges.roles[path], (*HOST_ROLES, Role.RUN))].tolist():
+    path = CriticalPath(scenario)
+    legs = _loading_legs(model) if path.workers_ns else []
+    for edge in path.rows[np.isin(edges.roles[path.rows], (*HOST_ROLES, Role.RUN))].tolist():
         process, owner = model.processes[edges.processes[edge]], edges.owners[edge]
         end_ns = int(model.graph.measured_ns[edges.targets[edge]]) + process.offset_ns
         start_ns = max(end_ns - int(edges.lags_ns[edge]), model.graph.start_ns + process.offset_ns)
@@ -85,6 +112,17 @@ def path_legs(scenario: Scenario) -> list[Leg]:
             leg = leg._replace(start_ns=legs.pop().start_ns)
         legs.append(leg)
     return legs
+
+
+def _loading_legs(model: Model) -> list[Leg]:
+    """A loader's workers are not replayed, so their legs are where the thread takes a batch."""
+    thread = model.timeline.thread
+    assert thread
+    loading = model.timeline.threads.split(thread, model.launched).get(Doing.DATA_LOADER, NEVER)
+    return [
+        Leg(start_ns, end_ns, thread.process_id, thread.tid, NONE, NONE)
+        for start_ns, end_ns in zip(loading.starts.tolist(), loading.ends.tolist(), strict=True)
+    ]
 
 
 def _work(scenario: Scenario, on_path_ns: Array) -> Iterator[_Piece]:

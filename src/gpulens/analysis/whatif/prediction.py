@@ -9,7 +9,7 @@ from gpulens.analysis.timeline.device_timeline import DeviceTimeline, find_timel
 from gpulens.analysis.timeline.stretches import stretches
 from gpulens.analysis.timeline.vocabulary import Part
 from gpulens.analysis.whatif.changes import BOUNDS, FIXES
-from gpulens.analysis.whatif.critical_path import critical_path
+from gpulens.analysis.whatif.critical_path import CriticalPath, path_parts
 from gpulens.analysis.whatif.graph import Role
 from gpulens.analysis.whatif.predictor import CannotReplayError, Predictor
 from gpulens.analysis.whatif.results import Fix, Prediction
@@ -63,9 +63,10 @@ def predict(
         not in (*taken_out, *BOUNDS, *["straggler"] * (len(predictor.model.processes) < 2))
     ]
     fixes = [fix for fix in fixes if fix.predicted_step_ns < (1 - MIN_GAIN) * predicted_ns]
+    path = CriticalPath(scenario)
     assumptions = [
         *scenario.assumptions,
-        *_limits(scenario),
+        *([path.floor.reason] if path.floor else []),
         *_about(predictor, scenario, len(pieces)),
     ]
     if len(timelines) > 1:
@@ -77,7 +78,7 @@ def predict(
         predicted_ns,
         predictor.unit,
         predictor.model.steps,
-        critical_path(predictor, scenario),
+        path_parts(predictor, path),
         sorted(fixes, key=lambda fix: fix.predicted_step_ns),
         list(dict.fromkeys(assumptions)),
     )
@@ -124,11 +125,6 @@ def _verdict(predictor: Predictor, predicted_ns: int, overhead_ns: int, is_chang
         return f"{start}, and this change would gain {gain}."
     how = f"{percent_text(abs(change))} {'more' if change > 0 else 'less'}"
     return f"{start}, and would take about {duration_text(predicted_ns)}: {how}."
-
-
-def _limits(scenario: Scenario) -> list[str]:
-    length_ns = scenario.replay()[0]
-    return [reason for reason, ns in scenario.floors_ns.items() if ns > length_ns]
 
 
 def _about(predictor: Predictor, scenario: Scenario, stretch_count: int) -> list[str]:

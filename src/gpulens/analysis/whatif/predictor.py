@@ -11,7 +11,7 @@ from gpulens.analysis.timeline.steps import Steps
 from gpulens.analysis.whatif.changes import FIXES, speed_up
 from gpulens.analysis.whatif.loader import loader_floor
 from gpulens.analysis.whatif.model import Model, build_model
-from gpulens.analysis.whatif.scenario import Scenario
+from gpulens.analysis.whatif.scenario import Floor, Scenario
 from gpulens.errors import GpulensError
 from gpulens.gpu.cuda_names import launch_kind
 from gpulens.wording import duration_text, percent_text
@@ -33,7 +33,7 @@ class Predictor:
         self.model = build_model(timeline, steps, *_chosen_edges(timeline, steps))
         _check_launches(self.model)
         self.unit, self.measured_ns = steps.unit, round(steps.steady.total_ns / steps.count)
-        self._unchanged_ns = Scenario(self.model).replay()[0]
+        self._unchanged_ns = Scenario(self.model).length_ns()
         self.replayed_ns = self.per_step_ns(self._unchanged_ns)
         if abs(self.replayed_ns - self.measured_ns) > _MAX_ERROR * self.measured_ns:
             error = percent_text(abs(self.replayed_ns / self.measured_ns - 1))
@@ -51,11 +51,11 @@ class Predictor:
         scenario.assumptions += [speed_up(scenario, *item) for item in (factors or {}).items()]
         if "data-loader" not in without and self._loader_floor:
             reason, share = self._loader_floor
-            scenario.floors_ns[reason] = round(share * self._unchanged_ns)
+            scenario.floors.append(Floor(reason, round(share * self._unchanged_ns)))
         return scenario
 
     def step_ns(self, scenario: Scenario) -> int:
-        return self.per_step_ns(max([scenario.replay()[0], *scenario.floors_ns.values()]))
+        return self.per_step_ns(scenario.length_ns())
 
     def per_step_ns(self, length_ns: float) -> int:
         """Scales a time in the replayed steps to the mean of all the steady ones."""

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +19,15 @@ HOST_ROLES = (Role.CODE, Role.CALL, Role.WAIT)
 Choice = Callable[[Process], Array]
 
 
+class Floor(NamedTuple):
+    """A length that all the steps together cannot go below, whatever waits for what."""
+
+    reason: str
+    length_ns: int
+    #: A mask of the edges that take this long. A loader's workers have no edges.
+    is_part: Array | None = None
+
+
 class Scenario:
     def __init__(self, model: Model) -> None:
         self.model, self.edges = model, model.graph.all_edges
@@ -27,8 +37,7 @@ class Scenario:
         #: Each thread's time that is gone, and that which is shorter by a factor.
         self.removed: dict[Thread, Spans] = defaultdict(lambda: NEVER)
         self.shortened: list[tuple[Thread, Spans, float]] = []
-        #: Lengths that all the steps together cannot go below, each with its reason.
-        self.floors_ns: dict[str, int] = {}
+        self.floors: list[Floor] = []
         self.assumptions: list[str] = []
 
     def chosen(self, roles: tuple[Role, ...], choice: Choice) -> Array:
@@ -76,16 +85,34 @@ class Scenario:
         return np.asarray(np.rint(lags_ns / self.factors).astype(np.int64))
 
     def replay(self) -> tuple[int, Array, Array]:
-        """Returns the length of all the steps, the time of each moment, and each edge's lag."""
-        model, edges, lags_ns = self.model, self.edges, self.lags_ns()
+        """Returns the length of the longest chain, the time of each moment, and each edge's lag."""
+        model, lags_ns = self.model, self.lags_ns()
         times_ns = model.graph.replay(lags_ns, self.is_kept)
+        return int(times_ns[model.end]) - model.graph.start_ns, times_ns, lags_ns
+
+    def length_ns(self) -> int:
+        """Returns the length of all the steps."""
+        chain_ns, _, lags_ns = self.replay()
+        return max(chain_ns, self.highest_floor(lags_ns).length_ns)
+
+    def highest_floor(self, lags_ns: Array) -> Floor:
+        floors = [*map(self._sped_up, self.floors), self._thread_floor(lags_ns)]
+        return max(floors, key=lambda floor: floor.length_ns)
+
+    def _sped_up(self, floor: Floor) -> Floor:
+        if floor.is_part is None or not (weights := self.edges.lags_ns[floor.is_part]).any():
+            return floor
+        share = np.average(1 / self.factors[floor.is_part], weights=weights)
+        return floor._replace(length_ns=round(floor.length_ns * share))
+
+    def _thread_floor(self, lags_ns: Array) -> Floor:
         # A thread that starts with a lead could hide its own time in a few steps, and not for long.
+        model, edges = self.model, self.edges
         is_own = self.chosen((Role.CALL,), lambda one: ~one.chain.can_block) | (
             edges.roles == Role.CODE
         )
         ends_ns = model.graph.measured_ns[edges.targets]
         is_own &= (edges.processes == 0) & model.launched.holds(ends_ns - 1)
         unchanged_ns = max(int(edges.lags_ns[is_own].sum()), model.done.total_ns)
-        host_ns = int(lags_ns[is_own].sum() * (model.done.total_ns / unchanged_ns))
-        length_ns = int(times_ns[model.end]) - model.graph.start_ns
-        return max(length_ns, host_ns), times_ns, lags_ns
+        own_ns = int(lags_ns[is_own].sum() * (model.done.total_ns / unchanged_ns))
+        return Floor("The thread's own code and calls alone take that long.", own_ns, is_own)
