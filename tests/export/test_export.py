@@ -122,6 +122,16 @@ def test_folded_stacks_weigh_gpu_time_or_samples(workspace, trace):
     assert run.stdout == "main (app.out);read (app.out) 1\n"
 
 
+def test_a_graph_that_was_traced_whole_is_folded_too(workspace):
+    path = write_report(
+        workspace.folder / "graphs.gpulens",
+        nvtx_ranges=[nvtx_range("decode", 0, 50)],
+        api_calls=[launch(1, 10, 20) | {"name": "cudaGraphLaunch"}],
+        graph_runs=[event("Graph 3", 100, 800, correlation_id=1, device_id=0, stream=7)],
+    )
+    assert workspace.run("export", "-t", "folded", "-o", "-", path).stdout == "decode;Graph 3 700\n"
+
+
 def test_pprof_has_the_folded_stacks(workspace, trace):
     def numbers(packed):
         varints = re.findall(rb"[\x80-\xff]*[\x00-\x7f]", packed)

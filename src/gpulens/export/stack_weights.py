@@ -8,6 +8,7 @@ from gpulens.errors import GpulensError
 from gpulens.export.request import ExportRequest
 from gpulens.gpu import event_timing
 from gpulens.report.frames import LABEL, Frame
+from gpulens.report.schema import GPU_WORK
 
 #: Frames, with the outermost first.
 Chain = tuple[Frame, ...]
@@ -16,7 +17,7 @@ Chain = tuple[Frame, ...]
 def kinds_to_export(request: ExportRequest) -> list[str]:
     """Returns those of `gpu` and `cpu` that the request allows and the capture has."""
     count = request.store.manifest.row_count
-    counts = {"gpu": count("kernels") + count("memory_ops"), "cpu": count("samples")}
+    counts = {"gpu": sum(map(count, GPU_WORK)), "cpu": count("samples")}
     if kinds := [kind for kind in counts if counts[kind] and request.stacks in (None, kind)]:
         return kinds
     missing = {"gpu": "GPU work", "cpu": "CPU samples"}.get(request.stacks or "")

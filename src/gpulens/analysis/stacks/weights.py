@@ -3,6 +3,7 @@
 from gpulens.analysis.scope import Scope
 from gpulens.columns import Array
 from gpulens.report.launches import within_ranges
+from gpulens.report.schema import GPU_WORK
 from gpulens.report.store import Store
 from gpulens.report.table import Row
 
@@ -46,8 +47,8 @@ def operator_weights(
 def gpu_weights(store: Store, scope: Scope) -> list[Row]:
     """Returns GPU time by stack, or with no stack by the ranges and operators at the launch."""
     columns = "event_id, process_id, correlation_id, duration_ns, stack_id, name_id"
-    kernels, copies = (scope.rows(table) for table in ("kernels", "memory_ops"))
-    work = f"(SELECT {columns} FROM {kernels} UNION ALL SELECT {columns} FROM {copies})"
+    selects = (f"SELECT {columns} FROM {scope.rows(table)}" for table in GPU_WORK)
+    work = f"({' UNION ALL '.join(selects)})"
     ranges = "(FROM stored.nvtx_ranges UNION ALL BY NAME FROM stored.operators)"
     return store.rows(f"""
         WITH paths AS (
