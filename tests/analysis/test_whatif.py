@@ -150,7 +150,10 @@ def test_pinned_and_overlapped_copies(tmp_path):
     assert path_kinds(both) == {"copies": pytest.approx(4 * MS, rel=0.03)}
 
 
-@pytest.mark.parametrize(("factor", "step_ms", "kind"), [(2, 6, "communication"), (6, 4, "GEMM")])
+@pytest.mark.parametrize(
+    ("factor", "step_ms", "kind"),
+    [(2, 6, "communication"), (2.98, 4.03, "communication"), (6, 4, "GEMM")],
+)
 def test_overlapped_collectives_can_be_sped_up_too(tmp_path, factor, step_ms, kind):
     def step(program):
         program.run(GEMM, 4)
@@ -192,6 +195,33 @@ def two_ranks(path):
 def test_ranks_wait_for_one_another(tmp_path, change, step_ms):
     with two_ranks(tmp_path / "r") as report:
         assert report.whatif(**change).predicted_step_ns == pytest.approx(step_ms * MS, rel=0.02)
+
+
+def test_slower_collectives_do_not_lengthen_the_wait_for_other_ranks():
+    slower = {"nccl*": 0.005}
+    with gpulens.open(capture("nsys-sqlite/nccl-2gpu-before*/*.sqlite")) as report:
+        exposed = report.whatif(speed_up=slower)
+        overlapped = report.whatif(speed_up=slower, without="exposed-communication")
+    moving_ns = path_kinds(exposed)["communication"]
+    assert overlapped.predicted_step_ns == pytest.approx(moving_ns, rel=0.05)
+
+
+def test_the_legs_of_overlapped_work_leave_out_what_lies_between(tmp_path):
+    def step(program):
+        program.run(GEMM, 4)
+        program.run(ALL_REDUCE, 12)
+        program.sync()
+
+    with recorded(tmp_path / "r", step) as report:
+        _, scenario = predict(report._store, Scope(), ["exposed-communication"], None, None, ())
+    assert {leg.end_ns - leg.start_ns for leg in path_legs(scenario)} == {12 * MS}
+
+
+def test_a_step_of_no_length_names_no_limit():
+    with gpulens.open(capture("kineto/cpu-only/*.gz")) as report:
+        result = report.whatif(speed_up={"*": float("inf")})
+    assert (result.predicted_step_ns, result.critical_path) == (0, [])
+    assert "take that long" not in str(result)
 
 
 def test_a_straggler_gains_where_it_is_late(tmp_path):

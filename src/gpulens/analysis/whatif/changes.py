@@ -135,10 +135,14 @@ def _overlapped(part: Part, what: str, scenario: Scenario) -> str:
     scenario.limit(runs, 0)
     scenario.is_kept &= ~scenario.chosen((Role.PEER,), is_chosen)
     edges, rows = scenario.edges, np.flatnonzero(is_chosen(own))
+    # A collective has two edges: one from its own start, and one from the last rank's.
+    own_runs = np.flatnonzero(runs & (edges.processes == 0))
+    own_runs = own_runs[np.unique(edges.owners[own_runs], return_index=True)[1]]
     # Copies in different directions can overlap each other.
     for at in groups(own.work.names[rows] * (part == Part.MEMORY)).values():
         busy_ns = (own.work[rows[at]].spans & scenario.model.done).total_ns
-        is_part = runs & (edges.processes == 0) & np.isin(edges.owners, rows[at])
+        is_part = np.zeros_like(runs)
+        is_part[own_runs] = np.isin(edges.owners[own_runs], rows[at])
         scenario.floors.append(Floor(f"The {what} alone take that long.", busy_ns, is_part))
     return f"Nothing waits for the {what}, which run beside the other work."
 

@@ -20,8 +20,6 @@ from gpulens.gpu.categories import OTHER, all_categories, category_label
 from gpulens.report.frames import Frame
 
 _Piece = tuple[str, float, Probes | None]
-# The chain leaves out delays that nothing explains, so a floor may top it by a little.
-_MIN_FLOOR_EXCESS = 0.01
 
 
 class CriticalPath:
@@ -32,8 +30,8 @@ class CriticalPath:
         chain_ns, times_ns, lags_ns = scenario.replay()
         floor = scenario.highest_floor(lags_ns)
         # Workers that starve the thread today set the pace, though the chain is as long.
-        excess = 0 if floor.is_part is None else _MIN_FLOOR_EXCESS
-        self.floor = floor if floor.length_ns >= (1 + excess) * chain_ns else None
+        is_binding = floor.length_ns >= max((1 + floor.tolerance) * chain_ns, 1)
+        self.floor = floor if is_binding else None
         #: The edges on the path, in their order, and the time that each edge has on it.
         self.rows = np.zeros(0, np.intp)
         self.times_ns = np.zeros(len(lags_ns))
@@ -46,7 +44,8 @@ class CriticalPath:
             rows = np.flatnonzero(floor.is_part)
             self.rows = rows[np.argsort(graph.measured_ns[edges.targets[rows]], kind="stable")]
             # Work that nothing waits for has lost its lag, and still takes its time.
-            own_ns = np.where(edges.roles == Role.RUN, edges.lags_ns / scenario.factors, lags_ns)
+            runs_ns = np.maximum(edges.lags_ns / scenario.factors, 1)
+            own_ns = np.where(edges.roles == Role.RUN, runs_ns, lags_ns)
             self.times_ns[rows] = own_ns[rows] * floor.length_ns / max(own_ns[rows].sum(), 1)
 
     @property
@@ -108,7 +107,8 @@ def path_legs(scenario: Scenario) -> list[Leg]:
         else:
             where = NONE, int(work.devices[owner]), int(work.streams[owner])
         leg = Leg(min(start_ns, end_ns), end_ns, thread.process_id, *where)
-        if legs and legs[-1][2:] == leg[2:]:
+        # What lies between the edges of a floor is off the path.
+        if legs and legs[-1][2:] == leg[2:] and not (path.floor and start_ns > legs[-1].end_ns):
             leg = leg._replace(start_ns=legs.pop().start_ns)
         legs.append(leg)
     return legs

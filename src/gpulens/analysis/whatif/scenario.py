@@ -17,6 +17,8 @@ from gpulens.columns import Array
 HOST_ROLES = (Role.CODE, Role.CALL, Role.WAIT)
 #: Gives a mask over a process's work, or over the events of its chain.
 Choice = Callable[[Process], Array]
+# The chain leaves out delays that nothing explains, so the thread's time may top it by a little.
+_THREAD_TOLERANCE = 0.01
 
 
 class Floor(NamedTuple):
@@ -26,6 +28,8 @@ class Floor(NamedTuple):
     length_ns: int
     #: A mask of the edges that take this long. A loader's workers have no edges.
     is_part: Array | None = None
+    #: The share by which it must top the longest chain to be the critical path.
+    tolerance: float = 0
 
 
 class Scenario:
@@ -103,7 +107,9 @@ class Scenario:
         if floor.is_part is None or not (weights := self.edges.lags_ns[floor.is_part]).any():
             return floor
         share = np.average(1 / self.factors[floor.is_part], weights=weights)
-        return floor._replace(length_ns=round(floor.length_ns * share))
+        # The rest of a collective's time is spent waiting for other ranks.
+        moving_ns = min(int(weights.sum()), floor.length_ns)
+        return floor._replace(length_ns=floor.length_ns + round(moving_ns * (share - 1)))
 
     def _thread_floor(self, lags_ns: Array) -> Floor:
         # A thread that starts with a lead could hide its own time in a few steps, and not for long.
@@ -115,4 +121,5 @@ class Scenario:
         is_own &= (edges.processes == 0) & model.launched.holds(ends_ns - 1)
         unchanged_ns = max(int(edges.lags_ns[is_own].sum()), model.done.total_ns)
         own_ns = int(lags_ns[is_own].sum() * (model.done.total_ns / unchanged_ns))
-        return Floor("The thread's own code and calls alone take that long.", own_ns, is_own)
+        reason = "The thread's own code and calls alone take that long."
+        return Floor(reason, own_ns, is_own, _THREAD_TOLERANCE)
