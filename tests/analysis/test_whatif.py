@@ -425,3 +425,12 @@ def test_a_copy_that_waits_for_a_kernel_follows_that_kernel():
 def test_a_set_gives_the_step_of_one_of_its_files():
     with gpulens.open(list(capture("kineto/resnet50-tb*").glob("*.gz"))) as report:
         assert round(report.whatif().measured_step_ns / 1e5) in (1776, 1336)
+
+
+def test_launches_without_stacks_share_the_path_by_their_kernels_time():
+    with gpulens.open(capture("nsys-sqlite/rodinia*/*.sqlite")) as report:
+        path = report.whatif().critical_path
+    by_function = {p.function: p.ns_per_step for p in path if p.kind == "other kernels"}
+    # Both launches draw as many CPU samples, but the kernels take 186.9 and 3.9 us a step.
+    assert by_function["Fan2"] == pytest.approx(186.9 * US, abs=3 * US)
+    assert by_function["Fan1"] == pytest.approx(3.9 * US, abs=3 * US)

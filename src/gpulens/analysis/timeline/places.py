@@ -21,6 +21,8 @@ from gpulens.gpu.symbol_names import qualified_name
 from gpulens.report.frames import PYTHON, Frame, frame_of
 
 _PROBES = 128
+# Golden-ratio steps are used because even steps could keep hitting one phase of a loop.
+_FRACTIONS = np.sort(np.arange(1, _PROBES + 1) * 0.6180339887498949 % 1)
 _MAJORITY = 0.5
 # These names are skipped: bare addresses, and C++ library code compiled into the user's program.
 _NOT_THEIRS = ("0x", "std::", "__gnu_cxx::")
@@ -82,18 +84,37 @@ def _probe(capture: LoadedCapture, rows: Array, weights: Array, stacks: Array) -
     chosen = chosen[calls.threads[rows[chosen]] == number]
     if (stacks[chosen] == NONE).all():
         is_own = (calls.threads[rows] == number) & (weights > 0)
-        in_calls = calls[rows[is_own]].spans
-        if in_calls.holds(capture.events("samples", capture.cuda.threads[number]).starts).any():
-            return probe_code(capture, capture.cuda.threads[number], in_calls)
+        thread = capture.cuda.threads[number]
+        if probes := _probe_samples_in(capture, thread, rows[is_own], weights[is_own]):
+            return probes
     times_ns = (calls.starts[rows[chosen]] + calls.ends[rows[chosen]]) // 2
     order = np.argsort(times_ns)
     return Probes(capture.cuda.threads[number], times_ns[order], stacks[chosen][order])
 
 
+def _probe_samples_in(
+    capture: LoadedCapture, thread: Thread, rows: Array, weights: Array
+) -> Probes | None:
+    """Returns probes at the CPU samples inside the calls, in proportion to the calls' weights."""
+    samples, calls = capture.events("samples", thread), capture.cuda.calls
+    if not len(samples):
+        return None
+    starts, ends = calls.starts[rows], calls.ends[rows]
+    firsts, lasts = np.searchsorted(samples.starts, [starts, ends])
+    # A call draws samples by its own length, which says nothing of what it launched.
+    rates = weights / np.maximum(ends - starts, 1)
+    inside = np.flatnonzero(lasts > firsts)
+    if not len(inside):
+        return None
+    counts = (lasts - firsts)[inside]
+    held = np.repeat(lasts[inside] - np.cumsum(counts), counts) + np.arange(counts.sum())
+    totals = np.cumsum(np.bincount(held, np.repeat(rates[inside], counts)))
+    samples = samples[np.searchsorted(totals, _FRACTIONS * totals[-1], "right")]
+    return Probes(thread, samples.starts, samples.stacks)
+
+
 def _shares(total: int) -> Array:
-    # Golden-ratio steps are used because even steps could keep hitting one phase of a loop.
-    fractions = np.sort(np.arange(1, _PROBES + 1) * 0.6180339887498949 % 1)
-    return np.asarray((fractions * total).astype(np.int64))
+    return np.asarray((_FRACTIONS * total).astype(np.int64))
 
 
 class Places:
